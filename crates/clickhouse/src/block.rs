@@ -29,7 +29,7 @@ pub(crate) const METADATA: [(&str, Mapped); 3] = [
 ];
 
 /// A row of the source, in whatever form it came.
-pub trait Image {
+pub trait Image: Copy {
     /// Its values come from a mirror or were converted for one, so they are hashed already.
     const MIRRORED: bool = false;
 
@@ -37,7 +37,7 @@ pub trait Image {
     fn convert(&self, at: usize, column: &MirrorColumn, out: &mut ColumnBuffer) -> Result<Fidelity, DecodeError>;
 }
 
-impl Image for Row {
+impl Image for &Row {
     const MIRRORED: bool = true;
 
     fn convert(&self, at: usize, _: &MirrorColumn, out: &mut ColumnBuffer) -> Result<Fidelity, DecodeError> {
@@ -47,16 +47,17 @@ impl Image for Row {
 }
 
 /// Each image comes with its version.
-pub enum RowChange<'a, I> {
-    Load(&'a I, u64),
-    Insert(&'a I, u64),
+#[derive(Clone, Copy)]
+pub enum RowChange<I> {
+    Load(I, u64),
+    Insert(I, u64),
     /// `moved`: a column of the layout's identity changed, so the old row needs a tombstone.
     Update {
-        before: (&'a I, u64),
-        after: (&'a I, u64),
+        before: (I, u64),
+        after: (I, u64),
         moved: bool,
     },
-    Delete(&'a I, u64),
+    Delete(I, u64),
 }
 
 /// The transaction that a change belongs to.
@@ -96,6 +97,7 @@ impl Hasher {
         }
     }
 
+    #[inline(never)]
     fn push<I: Image>(
         &self,
         image: &I,
@@ -120,25 +122,29 @@ impl Values {
         Self(layout.columns.iter().map(|column| ColumnBuffer::new(column.mapped())).collect())
     }
 
-    /// Returns how many dates were adjusted.
+    /// Returns how many dates were adjusted. It goes column by column, so that one conversion runs many times over.
     #[inline]
-    fn push<I: Image>(&mut self, layout: &Layout, hasher: &Hasher, image: &I) -> Result<u64, BlockError> {
+    fn push<I: Image>(&mut self, layout: &Layout, hasher: &Hasher, images: &[I]) -> Result<u64, BlockError> {
         let mut adjusted = 0;
         for (at, (column, out)) in layout.columns.iter().zip(&mut self.0).enumerate() {
-            let pushed = if column.hashed && !I::MIRRORED {
-                hasher.push(image, at, column, out)
-            } else {
-                image.convert(at, column, out)
-            };
-            match pushed {
-                Ok(Fidelity::Exact) => {}
-                Ok(_) if layout.key.contains(&at) => return Err(BlockError::AmbiguousKey(column.source.name.clone())),
-                Ok(Fidelity::AdjustedDate) => adjusted += 1,
-                Ok(Fidelity::Lossy) => {}
-                Err(error) => return Err(BlockError::Unreadable(column.source.name.clone(), error)),
+            let hashed = column.hashed && !I::MIRRORED;
+            for image in images {
+                match if hashed { hasher.push(image, at, column, out) } else { image.convert(at, column, out) } {
+                    Ok(Fidelity::Exact) => {}
+                    Ok(_) if layout.key.contains(&at) => {
+                        return Err(BlockError::AmbiguousKey(column.source.name.clone()));
+                    }
+                    Ok(Fidelity::AdjustedDate) => adjusted += 1,
+                    Ok(Fidelity::Lossy) => {}
+                    Err(error) => return Err(BlockError::Unreadable(column.source.name.clone(), error)),
+                }
             }
         }
         Ok(adjusted)
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(ColumnBuffer::bytes).sum()
     }
 }
 
@@ -155,6 +161,10 @@ impl Metadata {
         op.push_cell(Some(operation.as_bytes()));
         gtid.push_cell(Some(commit.gtid.as_bytes()));
         time.push_cell(Some(&commit.micros.to_le_bytes()));
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(ColumnBuffer::bytes).sum()
     }
 }
 
@@ -206,32 +216,42 @@ impl Block {
 
     /// After an error the block is unusable.
     #[inline]
-    pub fn record<I: Image>(&mut self, change: &RowChange<'_, I>, commit: &Commit) -> Result<(), BlockError> {
-        let (operation, before, after, retires) = match *change {
-            RowChange::Load(image, version) => ("load", None, Some((image, version)), false),
-            RowChange::Insert(image, version) => ("insert", None, Some((image, version)), false),
-            RowChange::Update { before, after, moved } => ("update", Some(before), Some(after), moved),
-            RowChange::Delete(image, version) => ("delete", Some((image, version)), None, true),
-        };
-        for (row, deleted) in [(before.filter(|_| retires), true), (after, false)] {
-            let Some((image, version)) = row else { continue };
-            self.adjusted_dates += self.values.push(&self.layout, &self.hasher, image)?;
-            self.versions.push(version);
-            self.deleted.push(deleted);
-            if let Some(metadata) = &mut self.metadata {
-                metadata.push(operation, commit);
-            }
-        }
-        if let Some(history) = &mut self.history {
-            for (row, values) in [(before, &mut history.before), (after, &mut history.after)] {
-                match row {
-                    Some((image, _)) => drop(values.push(&self.layout, &self.hasher, image)?),
-                    None => values.0.iter_mut().for_each(ColumnBuffer::push_null),
+    pub fn record<I: Image>(
+        &mut self,
+        changes: impl IntoIterator<Item = RowChange<I>>,
+        commit: &Commit,
+    ) -> Result<(), BlockError> {
+        let changes = changes.into_iter();
+        let mut images = Vec::with_capacity(changes.size_hint().0);
+        for change in changes {
+            let (operation, before, after, retires) = match change {
+                RowChange::Load(image, version) => ("load", None, Some((image, version)), false),
+                RowChange::Insert(image, version) => ("insert", None, Some((image, version)), false),
+                RowChange::Update { before, after, moved } => ("update", Some(before), Some(after), moved),
+                RowChange::Delete(image, version) => ("delete", Some((image, version)), None, true),
+            };
+            let mut add = |(image, version), deleted| {
+                images.push(image);
+                self.versions.push(version);
+                self.deleted.push(deleted);
+                if let Some(metadata) = &mut self.metadata {
+                    metadata.push(operation, commit);
                 }
+            };
+            before.filter(|_| retires).into_iter().for_each(|row| add(row, true));
+            after.into_iter().for_each(|row| add(row, false));
+            if let Some(history) = &mut self.history {
+                for (row, values) in [(before, &mut history.before), (after, &mut history.after)] {
+                    match row {
+                        Some((image, _)) => drop(values.push(&self.layout, &self.hasher, &[image])?),
+                        None => values.0.iter_mut().for_each(ColumnBuffer::push_null),
+                    }
+                }
+                history.metadata.push(operation, commit);
+                history.versions.extend(after.or(before).map(|(_, version)| version));
             }
-            history.metadata.push(operation, commit);
-            history.versions.extend(after.or(before).map(|(_, version)| version));
         }
+        self.adjusted_dates += self.values.push(&self.layout, &self.hasher, &images)?;
         Ok(())
     }
 
@@ -244,24 +264,9 @@ impl Block {
     }
 
     pub fn bytes(&self) -> usize {
-        let history = self
-            .history
-            .iter()
-            .flat_map(|history| history.before.0.iter().chain(&history.after.0).chain(&history.metadata.0));
-        let metadata = self.metadata.iter().flat_map(|metadata| &metadata.0);
-        self.values.0.iter().chain(metadata).chain(history).map(ColumnBuffer::bytes).sum::<usize>() + self.len() * 9
-    }
-
-    /// Makes room for `factor` times what it holds. Buffers that grow by doubling leave the allocator with holes of
-    /// as much again.
-    pub fn reserve(&mut self, factor: f64) {
-        let history = self
-            .history
-            .iter_mut()
-            .flat_map(|history| history.before.0.iter_mut().chain(&mut history.after.0).chain(&mut history.metadata.0));
-        let metadata = self.metadata.iter_mut().flat_map(|metadata| &mut metadata.0);
-        self.values.0.iter_mut().chain(metadata).chain(history).for_each(|column| column.reserve(factor));
-        self.versions.reserve_exact((self.len() as f64 * (factor - 1.0)) as usize);
+        let history = |history: &History| history.before.bytes() + history.after.bytes() + history.metadata.bytes();
+        let extra = self.metadata.as_ref().map_or(0, Metadata::bytes) + self.history.as_ref().map_or(0, history);
+        self.values.bytes() + extra + self.len() * 9
     }
 
     pub fn versions(&self) -> &[u64] {

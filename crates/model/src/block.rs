@@ -8,6 +8,7 @@ use bytes::Bytes;
 use crate::DecodeError;
 use crate::dictionary::Dictionary;
 use crate::mapping::{Mapped, MirrorType};
+use crate::page;
 use crate::reader::{Reader, little_endian};
 
 /// A row's cells, for slow paths.
@@ -37,6 +38,9 @@ pub struct ColumnBuffer {
     rows: usize,
     /// A byte a row, in a nullable column.
     nulls: Vec<u8>,
+    full_pages: Vec<Bytes>,
+    full_bytes: usize,
+    /// The values after the last page.
     data: Vec<u8>,
 }
 
@@ -48,7 +52,7 @@ impl ColumnBuffer {
             MirrorType::Vector => Layout::Vector(Vec::new()),
             ty => ty.width().map_or(Layout::String, Layout::Fixed),
         };
-        Self { mapped, layout, rows: 0, nulls: Vec::new(), data: Vec::new() }
+        Self { mapped, layout, rows: 0, nulls: Vec::new(), full_pages: Vec::new(), full_bytes: 0, data: Vec::new() }
     }
 
     pub fn mapped(&self) -> Mapped {
@@ -72,19 +76,14 @@ impl ColumnBuffer {
             Layout::Vector(ends) => ends.len(),
             Layout::Fixed(_) | Layout::String => 0,
         };
-        self.nulls.len() + self.data.len() + extra
-    }
-
-    /// Makes room for `factor` times what it holds.
-    pub fn reserve(&mut self, factor: f64) {
-        for part in [&mut self.nulls, &mut self.data] {
-            part.reserve_exact((part.len() as f64 * (factor - 1.0)) as usize);
-        }
+        self.nulls.len() + self.full_bytes + self.data.len() + extra
     }
 
     pub fn clear(&mut self) {
         self.rows = 0;
         self.nulls.clear();
+        self.full_pages.clear();
+        self.full_bytes = 0;
         self.data.clear();
         match &mut self.layout {
             Layout::Label(dictionary) => **dictionary = Dictionary::new(self.mapped.nullable),
@@ -104,16 +103,16 @@ impl ColumnBuffer {
     }
 
     /// Adds to an integer column of any width.
-    #[inline]
+    #[inline(always)]
     pub fn push_u64(&mut self, value: u64) {
         let bytes = value.to_le_bytes();
-        // Constant lengths compile to single moves.
-        match self.layout {
-            Layout::Fixed(1) => self.data.push(bytes[0]),
-            Layout::Fixed(2) => self.data.extend_from_slice(&bytes[..2]),
-            Layout::Fixed(4) => self.data.extend_from_slice(&bytes[..4]),
-            Layout::Fixed(8) => self.data.extend_from_slice(&bytes),
-            _ => self.write(&bytes),
+        if let Layout::Fixed(width @ ..=8) = self.layout {
+            // A constant length compiles to a single move.
+            let end = self.data.len() + width;
+            self.data.extend_from_slice(&bytes);
+            self.data.truncate(end);
+        } else {
+            self.write(&bytes);
         }
         self.end_row(false);
     }
@@ -130,10 +129,13 @@ impl ColumnBuffer {
     }
 
     /// Adds a cell. A column of fixed width takes the low bytes of a longer one, and fills a shorter one with zeros.
-    #[inline]
+    #[inline(always)]
     pub fn push_cell(&mut self, cell: Option<&[u8]>) {
         let Some(cell) = cell else { return self.push_null() };
-        self.write(cell);
+        match self.layout {
+            Layout::String => write_string(&mut self.data, cell),
+            _ => self.write(cell),
+        }
         self.end_row(false);
     }
 
@@ -164,7 +166,6 @@ impl ColumnBuffer {
         Ok(result)
     }
 
-    #[inline]
     fn write(&mut self, cell: &[u8]) {
         match &mut self.layout {
             Layout::Fixed(width) => {
@@ -176,7 +177,7 @@ impl ColumnBuffer {
             Layout::Label(dictionary) => self.data.extend_from_slice(&dictionary.key(cell).to_le_bytes()),
             Layout::Vector(ends) => {
                 self.data.extend_from_slice(cell.as_chunks::<ELEMENT_WIDTH>().0.as_flattened());
-                write_u64(ends, self.data.len() / ELEMENT_WIDTH);
+                write_u64(ends, (self.full_bytes + self.data.len()) / ELEMENT_WIDTH);
             }
         }
     }
@@ -187,18 +188,31 @@ impl ColumnBuffer {
         if self.mapped.nullable {
             self.nulls.push(null.into());
         }
+        if self.data.len() >= page::DUE {
+            self.turn_page();
+        }
+    }
+
+    #[cold]
+    fn turn_page(&mut self) {
+        self.full_bytes += self.data.len();
+        self.full_pages.push(page::take(&mut self.data));
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Option<&[u8]>> {
-        let mut data = Reader(&self.data);
+        let mut pages = self.full_pages.iter().map(|page| &page[..]).chain([&self.data[..]]);
+        let (mut data, mut elements) = (Reader(&[]), 0);
         (0..self.rows).map(move |row| {
+            if data.is_empty() {
+                data = Reader(pages.next().unwrap_or_default());
+            }
             let cell = match &self.layout {
                 Layout::Fixed(width) => data.take(*width),
                 Layout::String => data.varint_bytes(),
                 Layout::Label(dictionary) => data.size(KEY_WIDTH).map(|key| &*dictionary.labels()[key]),
                 Layout::Vector(ends) => {
-                    let end = little_endian(&ends[row * 8..][..8]) as usize * ELEMENT_WIDTH;
-                    data.take(end - (self.data.len() - data.0.len()))
+                    let end = little_endian(&ends[row * 8..][..8]) as usize;
+                    data.take((end - std::mem::replace(&mut elements, end)) * ELEMENT_WIDTH)
                 }
             };
             (self.nulls.get(row) != Some(&1)).then_some(cell.expect("every row was written whole"))
@@ -206,27 +220,24 @@ impl ColumnBuffer {
     }
 
     fn write_native(self, block: &mut Pieces) {
+        let pages = self.full_pages.into_iter().chain([self.data.into()]);
         match self.layout {
-            Layout::Label(dictionary) => return write_labels(&dictionary, self.data, block),
-            Layout::Vector(ends) => block.append(ends),
-            Layout::Fixed(_) | Layout::String => block.append(self.nulls),
+            Layout::Label(dictionary) => return write_labels(&dictionary, self.rows, pages, block),
+            Layout::Vector(ends) => block.append(ends.into()),
+            Layout::Fixed(_) | Layout::String => block.append(self.nulls.into()),
         }
-        block.append(self.data);
+        pages.for_each(|page| block.append(page));
     }
 }
 
-fn write_labels(dictionary: &Dictionary, mut keys: Vec<u8>, block: &mut Pieces) {
+fn write_labels(dictionary: &Dictionary, rows: usize, pages: impl Iterator<Item = Bytes>, block: &mut Pieces) {
     const FORMAT_VERSION: usize = 1;
     const OWN_DICTIONARY: usize = 1 << 9 | 1 << 10;
     const BYTE_KEYS: usize = 0;
     const U32_KEYS: usize = 2;
 
     let labels = dictionary.labels();
-    let rows = keys.len() / KEY_WIDTH;
     let narrow = labels.len() < 256;
-    if narrow {
-        keys = keys.into_iter().step_by(KEY_WIDTH).collect();
-    }
     write_u64(&mut block.open, FORMAT_VERSION);
     write_u64(&mut block.open, OWN_DICTIONARY | if narrow { BYTE_KEYS } else { U32_KEYS });
     write_u64(&mut block.open, labels.len());
@@ -234,7 +245,9 @@ fn write_labels(dictionary: &Dictionary, mut keys: Vec<u8>, block: &mut Pieces) 
         write_string(&mut block.open, label);
     }
     write_u64(&mut block.open, rows);
-    block.append(keys);
+    for keys in pages {
+        block.append(if narrow { keys.into_iter().step_by(KEY_WIDTH).collect() } else { keys });
+    }
 }
 
 #[derive(Default)]
@@ -244,12 +257,12 @@ struct Pieces {
 }
 
 impl Pieces {
-    fn append(&mut self, data: Vec<u8>) {
+    fn append(&mut self, data: Bytes) {
         if data.len() < COPY_LIMIT {
             self.open.extend_from_slice(&data);
         } else {
             self.close();
-            self.closed.push(data.into());
+            self.closed.push(data);
         }
     }
 

@@ -11,6 +11,7 @@ pub mod json;
 mod labels;
 pub mod literal;
 pub mod mapping;
+mod page;
 mod reader;
 pub mod schema;
 mod strings;

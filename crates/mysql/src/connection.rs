@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::login::{Session, log_in};
 use crate::wire::Wire;
-use crate::{Error, Host, Next, Result, ResultSet, Source, TextRow, tls};
+use crate::{Error, Host, Next, Result, ResultSet, Source, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,19 +71,19 @@ impl Connection {
     }
 
     pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<Option<Vec<u8>>>>> {
-        self.stream(sql).await?.collect(|row| row.map(|cell| cell.map(<[u8]>::to_vec)).collect()).await
+        self.stream(sql).await?.collect(|row| row.iter().map(|cell| cell.map(<[u8]>::to_vec)).collect()).await
     }
 
     /// NULL reads as the empty string.
     pub async fn query_text(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        self.stream(sql).await?.collect(|row| row.map(cell_text).collect()).await
+        self.stream(sql).await?.collect(|row| row.iter().map(cell_text).collect()).await
     }
 
     /// Each row as a map from column name to text. NULL reads as the empty string.
     pub async fn query_named(&mut self, sql: &str) -> Result<Vec<HashMap<String, String>>> {
         let result = self.stream(sql).await?;
         let names: Vec<_> = result.columns().iter().map(|column| column.name.clone()).collect();
-        result.collect(|row| names.iter().cloned().zip(row.map(cell_text)).collect()).await
+        result.collect(|row| names.iter().cloned().zip(row.iter().map(cell_text)).collect()).await
     }
 
     /// Starts a query whose rows are read as they arrive.
@@ -102,11 +102,11 @@ impl Connection {
 }
 
 impl ResultSet<'_> {
-    async fn collect<T>(mut self, mut convert: impl FnMut(TextRow<'_>) -> T) -> Result<Vec<T>> {
+    async fn collect<T>(mut self, mut convert: impl FnMut(&[Option<&[u8]>]) -> T) -> Result<Vec<T>> {
         let mut rows = Vec::new();
         loop {
             match self.next()? {
-                Next::Row(row) => rows.push(convert(row)),
+                Next::Rows(next) => rows.extend(next.iter().map(&mut convert)),
                 Next::NeedsData => self.fill().await?,
                 Next::End => return Ok(rows),
             }
@@ -114,7 +114,7 @@ impl ResultSet<'_> {
     }
 }
 
-fn cell_text(cell: Option<&[u8]>) -> String {
+fn cell_text(cell: &Option<&[u8]>) -> String {
     String::from_utf8_lossy(cell.unwrap_or_default()).into_owned()
 }
 

@@ -17,7 +17,7 @@ pub use binlog::{Binlog, Change, Event, LogPosition, Rows, Statement};
 pub use connection::Connection;
 pub use error::{Error, Refusal, Result};
 pub use quote::{quote_name, quote_table, quote_text};
-pub use result_set::{Next, ResultColumn, ResultSet, TextRow};
+pub use result_set::{Next, ResultColumn, ResultSet, TextRows};
 pub use source::{Host, InvalidSource, Source};
 pub use tls::{SslMode, Tls};
 

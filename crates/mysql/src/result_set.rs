@@ -1,10 +1,12 @@
-//! A text-protocol result, read row by row from the connection's buffer.
+//! A text-protocol result, read a few rows at a time from the connection's buffer.
 
 use crate::cursor::Cursor;
 use crate::wire::Wire;
 use crate::{Connection, Error, Result};
 
 const NULL: u8 = 0xfb;
+/// So many rows, with their cells, stay in the processor's cache.
+const ROWS_AT_ONCE: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResultColumn {
@@ -14,7 +16,7 @@ pub struct ResultColumn {
 }
 
 pub enum Next<'a> {
-    Row(TextRow<'a>),
+    Rows(TextRows<'a>),
     /// Call [`ResultSet::fill`].
     NeedsData,
     End,
@@ -56,24 +58,32 @@ impl<'a> ResultSet<'a> {
             State::Failed => return Err(Error::Closed),
         }
         let packets = &mut self.connection.wire.packets;
-        let next = match packets.next()?.map(|packet| packets.get(packet)) {
-            None => Next::NeedsData,
-            Some(packet) if is_end(packet) => {
-                (self.state, self.connection.idle) = (State::Ended, true);
-                return Ok(Next::End);
+        let (mut places, mut state) = (Vec::new(), State::Reading);
+        while places.len() < ROWS_AT_ONCE
+            && let Some(place) = packets.next()?
+        {
+            match packets.get(place.clone()) {
+                packet if is_end(packet) => {
+                    state = State::Ended;
+                    break;
+                }
+                packet @ [0xff, ..] => {
+                    let error = Error::from_packet(packet);
+                    self.connection.idle = error.leaves_session_open();
+                    return Err(error);
+                }
+                _ => places.push(place),
             }
-            Some(packet @ [0xff, ..]) => {
-                let error = Error::from_packet(packet);
-                self.connection.idle = error.leaves_session_open();
-                return Err(error);
-            }
-            Some(packet) => Next::Row(
-                TextRow::new(packet, self.columns.len())
-                    .ok_or_else(|| Error::damaged("a row does not fit its columns"))?,
-            ),
-        };
-        self.state = State::Reading;
-        Ok(next)
+        }
+        let rows = TextRows::new(places.into_iter().map(|place| packets.get(place)), self.columns.len())
+            .ok_or_else(|| Error::damaged("a row does not fit its columns"))?;
+        let ended = matches!(state, State::Ended);
+        (self.state, self.connection.idle) = (state, ended);
+        Ok(match rows.cells.is_empty() {
+            false => Next::Rows(rows),
+            true if ended => Next::End,
+            true => Next::NeedsData,
+        })
     }
 
     /// Waits for more of the result. Cancel-safe.
@@ -112,51 +122,35 @@ fn parse_column(mut definition: Cursor<'_>) -> Option<ResultColumn> {
     Some(ResultColumn { name, collation: Cursor(definition.packed_bytes()?).u16()? })
 }
 
-/// Yields exactly one cell for each column, `None` for NULL.
-#[derive(Clone)]
-pub struct TextRow<'a> {
-    cells: Cursor<'a>,
-    left: usize,
+pub struct TextRows<'a> {
+    cells: Vec<Option<&'a [u8]>>,
+    columns: usize,
 }
 
-impl<'a> TextRow<'a> {
-    #[inline]
-    fn new(packet: &'a [u8], columns: usize) -> Option<Self> {
-        let row = Self { cells: Cursor(packet), left: columns };
-        let mut trial = row.clone();
-        for _ in 0..columns {
-            trial.next()?;
-        }
-        trial.cells.0.is_empty().then_some(row)
-    }
-
-    /// The size of the cells that are yet to be read, with their length prefixes.
-    pub fn byte_len(&self) -> usize {
-        self.cells.0.len()
-    }
-}
-
-impl<'a> Iterator for TextRow<'a> {
-    type Item = Option<&'a [u8]>;
-
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
-        match self.cells.0 {
-            [NULL, rest @ ..] => {
-                self.cells = Cursor(rest);
-                Some(None)
+impl<'a> TextRows<'a> {
+    fn new(packets: impl ExactSizeIterator<Item = &'a [u8]>, columns: usize) -> Option<Self> {
+        let mut cells = Vec::with_capacity(packets.len() * columns);
+        for packet in packets {
+            let mut rest = Cursor(packet);
+            for _ in 0..columns {
+                cells.push(match rest.0 {
+                    [NULL, after @ ..] => {
+                        rest = Cursor(after);
+                        None
+                    }
+                    _ => Some(rest.packed_bytes()?),
+                });
             }
-            _ => self.cells.packed_bytes().map(Some),
+            rest.0.is_empty().then_some(())?;
         }
+        Some(Self { cells, columns })
     }
 
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
+    /// Each row has exactly one cell for each column, `None` for NULL.
+    pub fn iter(&self) -> impl Iterator<Item = &[Option<&'a [u8]>]> {
+        self.cells.chunks_exact(self.columns)
     }
 }
-
-impl ExactSizeIterator for TextRow<'_> {}
 
 #[cfg(test)]
 mod tests {
@@ -180,9 +174,11 @@ mod tests {
                     None => packet.push(NULL),
                 }
             }
-            prop_assert!(TextRow::new(&packet, cells.len()).unwrap().eq(cells.iter().map(Option::as_deref)));
-            prop_assert!(TextRow::new(&packet, cells.len() - 1).is_none());
-            prop_assert!(TextRow::new(&packet[..cut.index(packet.len())], cells.len()).is_none());
+            let twice = |packet, columns| TextRows::new([packet; 2].into_iter(), columns);
+            let row: Vec<_> = cells.iter().map(Option::as_deref).collect();
+            prop_assert!(twice(&packet[..], cells.len()).unwrap().iter().eq([&row; 2]));
+            prop_assert!(twice(&packet, cells.len() - 1).is_none());
+            prop_assert!(twice(&packet[..cut.index(packet.len())], cells.len()).is_none());
         }
     }
 }

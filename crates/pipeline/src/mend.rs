@@ -158,11 +158,9 @@ impl Mender<'_> {
                         before: (before, retired),
                         after: (after, mended),
                     });
-                    block.record(&change, &self.stamp.commit)?;
+                    block.record([change], &self.stamp.commit)?;
                 }
-                for row in stale {
-                    block.record(&RowChange::Delete(row, retired), &self.stamp.commit)?;
-                }
+                block.record(stale.map(|row| RowChange::Delete(row, retired)), &self.stamp.commit)?;
             }
             troubles.extend(self.writer.write(self.table, self.mirror, block, Delivery::AtLeastOnce).await?);
         }
@@ -176,7 +174,7 @@ impl Mender<'_> {
         for (row, short) in shortfalls {
             let change = if *short > 0 { RowChange::Insert(row, mended) } else { RowChange::Delete(row, retired) };
             for _ in 0..short.unsigned_abs() {
-                block.record(&change, &self.stamp.commit)?;
+                block.record([change], &self.stamp.commit)?;
             }
         }
         self.writer.write(self.table, self.mirror, block, Delivery::AtLeastOnce).await

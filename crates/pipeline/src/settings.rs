@@ -45,12 +45,12 @@ pub struct Tuning {
 impl Tuning {
     /// The size of a batch of changes. One is gathered while one is sent.
     pub(crate) fn batch_bytes(&self) -> usize {
-        self.memory / 12
+        self.memory / 6
     }
 
     /// The size of a block of loaded rows. Each connection fills one.
     pub(crate) fn block_bytes(&self) -> usize {
-        self.memory / 5 / self.load_connections.max(1)
+        self.memory / 3 / self.load_connections.max(1)
     }
 }
 

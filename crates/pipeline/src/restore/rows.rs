@@ -110,7 +110,9 @@ impl Plan {
                 return Err(part.damage(&cause).into());
             }
             unweighed += row.bytes();
-            match block.record(&RowChange::Load(&DumpImage { row, fields: &self.fields }, self.version), &self.commit) {
+            match block
+                .record([RowChange::Load(DumpImage { row: &row, fields: &self.fields }, self.version)], &self.commit)
+            {
                 Ok(()) => {}
                 Err(BlockError::Unreadable(column, INEXACT)) => {
                     return Err(Error::table(format!("the dump does not tell the characters of {column:?}"), RESYNC));
@@ -129,8 +131,9 @@ impl Plan {
     }
 }
 
+#[derive(Clone, Copy)]
 struct DumpImage<'a> {
-    row: Row<'a>,
+    row: &'a Row<'a>,
     fields: &'a [Field],
 }
 

@@ -36,8 +36,8 @@ impl Session {
             self.stream.follow_up(leads);
         }
         if let Some(since) = self.stream.waiting_since().filter(|_| !self.is_full()) {
-            let behind =
-                self.stream.cursor.log < self.writer.lease.pulse().log_end || !self.stream.is_between_transactions();
+            let log_end = self.writer.lease.pulse().log_end.max(self.backlog_end);
+            let behind = self.stream.cursor.log < log_end || !self.stream.is_between_transactions();
             let due = self.pacer.due(since, behind);
             // Leads alone cannot leave before their transaction ends.
             if self.stream.bytes() == 0 {

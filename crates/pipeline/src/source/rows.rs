@@ -1,7 +1,5 @@
 //! Reading a table's rows into the same column buffers that the stream fills.
 
-use std::cell::RefCell;
-
 use binhouse_clickhouse::{Block, Commit, Image, Layout, MirrorColumn, RowChange};
 use binhouse_model::block::{ColumnBuffer, Row};
 use binhouse_model::literal::mysql_literal;
@@ -9,7 +7,7 @@ use binhouse_model::mapping::Mapped;
 use binhouse_model::schema::{Column, ColumnType, TableName};
 use binhouse_model::text::{TextDecoder, select_expression};
 use binhouse_model::{DecodeError, Fidelity};
-use binhouse_mysql::{Connection, Next, ResultSet, TextRow, quote_name, quote_table};
+use binhouse_mysql::{Connection, Next, ResultSet, quote_name, quote_table};
 
 use super::{SCAN_TIMEOUT, Server};
 use crate::error::{Error, RESYNC, Result};
@@ -20,21 +18,16 @@ pub(crate) struct RowReader<'a> {
     decoders: Vec<TextDecoder>,
 }
 
-/// A block asks for each column in order, and for the whole row again if it keeps a history.
+#[derive(Clone, Copy)]
 struct TextImage<'a> {
-    row: TextRow<'a>,
-    rest: RefCell<TextRow<'a>>,
+    cells: &'a [Option<&'a [u8]>],
     decoders: &'a [TextDecoder],
 }
 
 impl Image for TextImage<'_> {
     #[inline]
     fn convert(&self, at: usize, _: &MirrorColumn, out: &mut ColumnBuffer) -> Result<Fidelity, DecodeError> {
-        let mut rest = self.rest.borrow_mut();
-        if at == 0 {
-            *rest = self.row.clone();
-        }
-        self.decoders[at].push(rest.next().ok_or(DecodeError::Truncated)?, out)
+        self.decoders[at].push(*self.cells.get(at).ok_or(DecodeError::Truncated)?, out)
     }
 }
 
@@ -104,20 +97,14 @@ impl<'a> RowReader<'a> {
 
     /// Adds rows to the block until it holds about `bytes`. Returns false once there are no more.
     pub async fn fill(&mut self, block: &mut Block, version: u64, commit: &Commit, bytes: usize) -> Result<bool> {
-        let mut reserved = false;
         loop {
             match self.result.next()? {
-                Next::Row(row) => {
-                    let image = TextImage { rest: RefCell::new(row.clone()), row, decoders: &self.decoders };
-                    block.record(&RowChange::Load(&image, version), commit)?;
+                Next::Rows(rows) => {
+                    let images = rows.iter().map(|cells| TextImage { cells, decoders: &self.decoders });
+                    block.record(images.map(|image| RowChange::Load(image, version)), commit)?;
                 }
                 Next::NeedsData if block.bytes() >= bytes => return Ok(true),
-                Next::NeedsData => {
-                    if block.bytes() > bytes / 32 && !std::mem::replace(&mut reserved, true) {
-                        block.reserve(1.05 * bytes as f64 / block.bytes() as f64);
-                    }
-                    self.result.fill().await?;
-                }
+                Next::NeedsData => self.result.fill().await?,
                 Next::End => return Ok(false),
             }
         }
@@ -144,14 +131,16 @@ impl Server {
         let mut cells = Cells { rows: Vec::new(), exact: true };
         loop {
             match reader.result.next()? {
-                Next::Row(row) => {
-                    let mut converted = Row::new();
-                    for ((value, decoder), buffer) in row.zip(&reader.decoders).zip(&mut buffers) {
-                        buffer.clear();
-                        cells.exact &= decoder.push(value, buffer)? == Fidelity::Exact;
-                        converted.push(buffer.cells().next().flatten().map(<[u8]>::to_vec));
+                Next::Rows(rows) => {
+                    for row in rows.iter() {
+                        let mut converted = Row::new();
+                        for ((value, decoder), buffer) in row.iter().copied().zip(&reader.decoders).zip(&mut buffers) {
+                            buffer.clear();
+                            cells.exact &= decoder.push(value, buffer)? == Fidelity::Exact;
+                            converted.push(buffer.cells().next().flatten().map(<[u8]>::to_vec));
+                        }
+                        cells.rows.push(converted);
                     }
-                    cells.rows.push(converted);
                 }
                 Next::NeedsData => reader.result.fill().await?,
                 Next::End => return Ok(cells),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use binhouse_clickhouse::{Block, Image, MirrorColumn, RowChange};
+use binhouse_clickhouse::{Block, Image, Layout, MirrorColumn, RowChange};
 use binhouse_model::block::{ColumnBuffer, Row};
 use binhouse_model::image::Cell;
 use binhouse_model::mapping::Mapped;
@@ -17,11 +17,35 @@ use crate::cascade::Leads;
 use crate::error::Result;
 use crate::state::{Tables, Trouble};
 
-/// Buffers that are used again for every row.
+/// So many rows, with their cells, stay in the processor's cache.
+const ROWS_AT_ONCE: usize = 128;
+
+/// The cells of the images before and after some changes. The buffers are used again and again.
 #[derive(Default)]
-pub(super) struct Scratch {
-    before: Vec<Cell>,
-    after: Vec<Cell>,
+pub(super) struct Scratch(Vec<[Vec<Cell>; 2]>);
+
+impl Scratch {
+    /// Finds the cells of the next few changes, and moves `at` past them.
+    fn split(&mut self, map: &TableMap, rows: Rows<'_>, at: &mut usize) -> Result<&[[Vec<Cell>; 2]], DecodeError> {
+        let mut count = 0;
+        while *at < rows.data.len() && count < ROWS_AT_ONCE {
+            if count == self.0.len() {
+                self.0.push(Default::default());
+            }
+            let (start, [before, after]) = (*at, &mut self.0[count]);
+            if rows.change != Change::Insert {
+                *at = map.split(rows.data, *at, rows.before_present, before)?;
+            }
+            if rows.change != Change::Delete {
+                *at = map.split(rows.data, *at, rows.after_present, after)?;
+            }
+            if *at == start {
+                return Err(DecodeError::Truncated);
+            }
+            count += 1;
+        }
+        Ok(&self.0[..count])
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -125,65 +149,51 @@ impl Stream {
         }
         let cascades = !route.references.is_empty() && self.hides_cascades();
         let Self { scratch, sinks, leads, commit, context, .. } = self;
-        let (mut gaps, mut at, mut offset, mut count) =
-            (Gaps { own_rows: data.is_empty(), children: false }, 0, self.offset, 0);
-        let mut next_version = || {
-            offset = offset.plus(1);
-            offset.version(Origin::Streamed)
-        };
+        let (mut gaps, mut at, mut count) = (Gaps { own_rows: data.is_empty(), children: false }, 0, 0);
+        // Each image takes the next offset.
+        let (first, images_per_change) = (self.offset, u64::from(has_before) + u64::from(has_after));
+        let version = |image: u64| first.plus(image).version(Origin::Streamed);
         while at < data.len() {
-            let start = at;
-            if has_before {
-                at = map.split(data, at, rows.before_present, &mut scratch.before)?;
-            }
-            if has_after {
-                at = map.split(data, at, rows.after_present, &mut scratch.after)?;
-            }
-            if at == start {
-                return Err(DecodeError::Truncated.into());
-            }
-            let before = has_before.then(|| (RowImage { map, data, cells: &scratch.before }, next_version()));
-            let after = has_after.then(|| (RowImage { map, data, cells: &scratch.after }, next_version()));
-            let images = || (before.as_ref().map(|(image, _)| image), after.as_ref().map(|(image, _)| image));
+            let split = scratch.split(map, Rows { data, ..rows }, &mut at)?;
+            let images = split.iter().map(|[before, after]| {
+                let image = |cells| RowImage { map, data, cells };
+                (has_before.then(|| image(before)), has_after.then(|| image(after)))
+            });
             for &sink in &route.sinks {
                 let sink = &mut sinks[sink];
                 let layout = &sink.mirror.layout;
                 if !complete {
-                    let key = || layout.key.iter().map(|&at| layout.columns[at].at);
-                    let (before, after) = images();
-                    for key in [
-                        before.map(|before| before.values(None, key())),
-                        after.map(|after| after.values(before, key())),
-                    ]
-                    .into_iter()
-                    .flatten()
-                    {
-                        key.filter(|key| !key.is_empty())
-                            .map_or_else(|| gaps.own_rows = true, |key| leads.add_key(&sink.table, key));
+                    for key in images.clone().flat_map(|(before, after)| keys(layout, before, after)) {
+                        key.map_or_else(|| gaps.own_rows = true, |key| leads.add_key(&sink.table, key));
                     }
                     continue;
                 }
-                let change = match (&before, &after) {
-                    (Some((before, old)), Some((after, new))) => {
-                        let moved = layout.is_keyless()
-                            || layout.identity.iter().any(|&at| before.differs(after, layout.columns[at].at));
-                        RowChange::Update { before: (before, *old), after: (after, *new), moved }
-                    }
-                    (Some((before, version)), None) => RowChange::Delete(before, *version),
-                    (None, Some((after, version))) => RowChange::Insert(after, *version),
-                    (None, None) => continue,
-                };
+                let changes = images.clone().zip(count + 1..).filter_map(|((before, after), number)| {
+                    let last = number * images_per_change;
+                    Some(match (before, after) {
+                        (Some(before), Some(after)) => RowChange::Update {
+                            before: (before, version(last - 1)),
+                            after: (after, version(last)),
+                            moved: layout.is_keyless()
+                                || layout.identity.iter().any(|&at| before.differs(&after, layout.columns[at].at)),
+                        },
+                        (Some(before), None) => RowChange::Delete(before, version(last)),
+                        (None, after) => RowChange::Insert(after?, version(last)),
+                    })
+                });
                 sink.block
                     .get_or_insert_with(|| Block::new(layout, &context.hasher, sink.with_history))
-                    .record(&change, commit)?;
+                    .record(changes, commit)?;
             }
             if cascades {
-                let (before, after) = images();
-                for reference in &route.references {
-                    gaps.children |= reference.note(before, after, rows.checks_foreign_keys, leads).is_none();
+                for (before, after) in images {
+                    for reference in &route.references {
+                        gaps.children |=
+                            reference.note(before.as_ref(), after.as_ref(), rows.checks_foreign_keys, leads).is_none();
+                    }
                 }
             }
-            count += 1;
+            count += split.len() as u64;
         }
         if let Some(counters) = &route.counters {
             counters[usize::from(has_before) + usize::from(!has_after)].increment(count);
@@ -193,22 +203,31 @@ impl Stream {
         Ok(gaps)
     }
 
-    /// Counts what a route's blocks have gained. A batch that is well begun gets room for all the rest.
+    /// Counts what a route's blocks have gained.
     fn weigh(&mut self, route: &Route) {
-        let (before, limit) = (self.bytes, self.context.settings.tuning.batch_bytes());
         for &sink in &route.sinks {
             let sink = &mut self.sinks[sink];
             let bytes = sink.block.as_ref().map_or(0, Block::bytes);
             self.bytes += bytes.saturating_sub(std::mem::replace(&mut sink.counted, bytes));
         }
-        if (before..self.bytes).contains(&(limit / 16)) {
-            let factor = 1.2 * limit as f64 / self.bytes as f64;
-            self.sinks.iter_mut().filter_map(|sink| sink.block.as_mut()).for_each(|block| block.reserve(factor));
-        }
         if self.since.is_none() && (self.bytes > 0 || !self.leads.is_empty()) {
             self.since = Some(Instant::now());
         }
     }
+}
+
+/// The key of each image of a change that was logged in part. None where it was left out.
+fn keys(
+    layout: &Layout,
+    before: Option<RowImage>,
+    after: Option<RowImage>,
+) -> impl Iterator<Item = Option<Row>> + use<> {
+    let columns = || layout.key.iter().map(|&at| layout.columns[at].at);
+    let keys = [
+        before.map(|before| before.values(None, columns())),
+        after.map(|after| after.values(before.as_ref(), columns())),
+    ];
+    keys.into_iter().flatten().map(|key| key.filter(|key| !key.is_empty()))
 }
 
 impl Reference {
