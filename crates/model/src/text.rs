@@ -87,7 +87,7 @@ impl TextDecoder {
 
     /// Converts one value; a TIMESTAMP is read as UTC. `out` has the column's mapped type, or its plain form. An error
     /// adds nothing.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, value: Option<&[u8]>, out: &mut ColumnBuffer) -> Result<Fidelity, DecodeError> {
         let syntax = self.0.as_ref().map_err(Clone::clone)?;
         let Some(text) = value else {

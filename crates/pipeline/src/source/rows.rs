@@ -104,7 +104,11 @@ impl<'a> RowReader<'a> {
                     block.record(images.map(|image| RowChange::Load(image, version)), commit)?;
                 }
                 Next::NeedsData if block.bytes() >= bytes => return Ok(true),
-                Next::NeedsData => self.result.fill().await?,
+                Next::NeedsData => {
+                    // With more always ready, a read would keep its thread from the stream for a whole block.
+                    tokio::task::yield_now().await;
+                    self.result.fill().await?;
+                }
                 Next::End => return Ok(false),
             }
         }
