@@ -41,7 +41,7 @@ pub struct Tuning {
     pub reconcile_share: f64,
 }
 
-/// Rows take under half of `memory`, since the allocator can hold on to as much again.
+/// The stream and the load each take a third of `memory`. Every block becomes a part, so larger ones spare merges.
 impl Tuning {
     /// The size of a batch of changes. One is gathered while one is sent.
     pub(crate) fn batch_bytes(&self) -> usize {

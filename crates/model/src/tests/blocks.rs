@@ -29,6 +29,16 @@ proptest! {
     }
 
     #[test]
+    fn columns_of_many_pages_keep_every_cell(seed: u64, longest in prop::sample::select(vec![0, 30, 3000, 30_000])) {
+        for ty in [MirrorType::String, MirrorType::Vector] {
+            let lengths = (0..200_000 / (longest + 10)).map(|row: u64| (seed.wrapping_mul(row + 1) >> 20) % (longest + 1));
+            let cells: Vec<_> = lengths.map(|length| vec![length as u8; 4 * length as usize]).collect();
+            let cells: Vec<_> = cells.iter().map(|cell| Some(&cell[..])).collect();
+            prop_assert!(column(ty, false, &cells).cells().eq(cells.iter().copied()));
+        }
+    }
+
+    #[test]
     fn row_binary_survives_any_bytes(body: Vec<u8>, nullable: bool) {
         let types = [MirrorType::Label, MirrorType::Vector, MirrorType::Date32].map(|ty| Mapped { ty, nullable });
         let _ = read_row_binary(&types, &body);
@@ -42,6 +52,13 @@ fn labels_go_out_with_a_dictionary() {
     let head = b"\x01\x04\x01e\x20LowCardinality(Nullable(String))";
     let expected = [&head[..], &version, &flags, &entries, b"\0\0\x02on", &rows, &[2, 0, 1, 2]].concat();
     assert_eq!(native_block(&["e".into()], vec![labels]).concat(), expected);
+}
+
+#[test]
+fn labels_of_many_pages_go_out_in_order() {
+    let cells: Vec<_> = [Some(&b"a"[..]), Some(b"b"), Some(b"c")].into_iter().cycle().take(60_000).collect();
+    let block = native_block(&["e".into()], vec![column(MirrorType::Label, false, &cells)]).concat();
+    assert!(block.ends_with(&[&60_000_u64.to_le_bytes()[..], &[1, 2, 3].repeat(20_000)].concat()));
 }
 
 #[test]
