@@ -8,6 +8,7 @@ tests![
     a_view_on_a_renamed_table_fires_or_is_named,
     a_view_on_a_changed_column_does_not_block_unnoticed,
     indexes_projections_codecs_and_ttls_survive_a_rebuild,
+    inserts_are_not_deduplicated,
 ];
 
 fn with_view() -> Fixture {
@@ -94,4 +95,15 @@ fn indexes_projections_codecs_and_ttls_survive_a_rebuild() {
         &t.ch("SHOW CREATE TABLE {db}.u"),
         &["INDEX by_note", "PROJECTION by_n", "ZSTD(7)", "toIntervalDay(9)"],
     );
+}
+
+/// The server logs a block's hash before it commits the part, so after a crash it could drop the retry.
+fn inserts_are_not_deduplicated() {
+    let mut t = with_view();
+    t.ch("CREATE TABLE {db}_audit.modes (mode String) ENGINE = MergeTree ORDER BY mode");
+    t.ch("CREATE MATERIALIZED VIEW {db}_audit.spy TO {db}_audit.modes \
+          AS SELECT getSetting('deduplicate_insert') AS mode FROM {db}.t");
+    t.sql("INSERT INTO t (id) VALUES (77)");
+    t.converge();
+    assert_eq!(t.ch("SELECT mode FROM {db}_audit.modes"), "disable");
 }

@@ -38,6 +38,8 @@ pub(crate) struct Server {
     pub topology: Topology,
     /// Its shard, from 1.
     pub shard: u32,
+    /// Since 26.2, `deduplicate_insert` overrides `insert_deduplicate`. Older servers refuse a request that names it.
+    pub has_deduplicate_insert: bool,
     identity: String,
 }
 
@@ -94,11 +96,11 @@ impl Topology {
 impl Server {
     pub async fn discover(client: &Client, url: usize, configured: Option<&str>) -> Result<Self> {
         let sql = "SELECT concat(toString(serverUUID()), (SELECT toString(any(uuid)) FROM system.databases WHERE name = 'default')), \
-                   toBool(getSetting('cloud_mode')), \
+                   toBool(getSetting('cloud_mode')), toBool(getSettingOrDefault('deduplicate_insert', '') != ''), \
                    (SELECT groupArray(comment) FROM system.tables WHERE database = '_binhouse' AND name = 'state')";
-        let (identity, cloud, mut comments): (String, bool, Vec<String>) =
+        let (identity, cloud, has_deduplicate_insert, mut comments): (String, bool, bool, Vec<String>) =
             client.ask(url, sql).await?.pop().unwrap_or_default();
-        let alone = |topology| Ok(Self { topology, shard: 1, identity: identity.clone() });
+        let alone = |topology| Ok(Self { topology, shard: 1, has_deduplicate_insert, identity: identity.clone() });
         let recorded = comments.pop().map(|comment| serde_json::from_str::<Cluster>(&comment).ok());
         let named = configured.or(recorded.iter().flatten().next().map(|cluster| cluster.name.as_str()));
         if cloud {
@@ -135,7 +137,12 @@ impl Server {
             return Err(misfit(format!("_binhouse.state and the mirrors were made for {was}, but the target is {is}")));
         }
         let shard = members.iter().find(|member| member.is_local).map_or(1, |member| member.shard);
-        Ok(Self { topology: cluster.map_or(Topology::Single, Topology::Cluster), shard, identity })
+        Ok(Self {
+            topology: cluster.map_or(Topology::Single, Topology::Cluster),
+            shard,
+            has_deduplicate_insert,
+            identity,
+        })
     }
 
     /// Whether what was written through one can be read through the other.
