@@ -142,10 +142,6 @@ impl Values {
         }
         Ok(adjusted)
     }
-
-    fn bytes(&self) -> usize {
-        self.0.iter().map(ColumnBuffer::bytes).sum()
-    }
 }
 
 /// The buffers of `METADATA`.
@@ -161,10 +157,6 @@ impl Metadata {
         op.push_cell(Some(operation.as_bytes()));
         gtid.push_cell(Some(commit.gtid.as_bytes()));
         time.push_cell(Some(&commit.micros.to_le_bytes()));
-    }
-
-    fn bytes(&self) -> usize {
-        self.0.iter().map(ColumnBuffer::bytes).sum()
     }
 }
 
@@ -264,9 +256,10 @@ impl Block {
     }
 
     pub fn bytes(&self) -> usize {
-        let history = |history: &History| history.before.bytes() + history.after.bytes() + history.metadata.bytes();
-        let extra = self.metadata.as_ref().map_or(0, Metadata::bytes) + self.history.as_ref().map_or(0, history);
-        self.values.bytes() + extra + self.len() * 9
+        let of = |columns: &[ColumnBuffer]| columns.iter().map(ColumnBuffer::bytes).sum::<usize>();
+        let history = |history: &History| of(&history.before.0) + of(&history.after.0) + of(&history.metadata.0);
+        let metadata = self.metadata.as_ref().map_or(0, |metadata| of(&metadata.0));
+        of(&self.values.0) + metadata + self.history.as_ref().map_or(0, history) + self.len() * 9
     }
 
     pub fn versions(&self) -> &[u64] {

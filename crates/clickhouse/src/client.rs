@@ -224,12 +224,10 @@ impl Client {
     }
 
     async fn post(&self, url: usize, request: &Request<'_>) -> reqwest::Result<Result<Bytes>> {
-        let Inner { http, target, first, servers, .. } = &*self.0;
-        let of_release = servers[url].get().is_some_and(|server| server.has_deduplicate_insert);
+        let Inner { http, target, servers, .. } = &*self.0;
+        let of_server = servers[url].get().into_iter().flat_map(Server::settings);
         let mut url = target.urls[url].clone();
-        let of_topology = first.get().map(|server| server.topology.settings()).unwrap_or_default();
-        url.query_pairs_mut().extend_pairs(SETTINGS).extend_pairs(of_topology).extend_pairs(request.settings);
-        url.query_pairs_mut().extend_pairs(of_release.then_some(("deduplicate_insert", "disable")));
+        url.query_pairs_mut().extend_pairs(SETTINGS).extend_pairs(of_server).extend_pairs(request.settings);
         let mut pieces = vec![Bytes::copy_from_slice(request.sql.as_bytes())];
         // The server buffers this much of the body before it parses, so it must not cover the data.
         url.query_pairs_mut().append_pair("max_query_size", &(request.sql.len() + SPARE_QUERY_SIZE).to_string());

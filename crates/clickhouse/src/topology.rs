@@ -39,7 +39,7 @@ pub(crate) struct Server {
     /// Its shard, from 1.
     pub shard: u32,
     /// Since 26.2, `deduplicate_insert` overrides `insert_deduplicate`. Older servers refuse a request that names it.
-    pub has_deduplicate_insert: bool,
+    has_deduplicate_insert: bool,
     identity: String,
 }
 
@@ -67,8 +67,7 @@ impl Topology {
         self.cluster().is_some_and(|cluster| cluster.keeper)
     }
 
-    /// Sent with every request.
-    pub fn settings(&self) -> Vec<(&'static str, String)> {
+    fn settings(&self) -> Vec<(&'static str, String)> {
         let mut settings = match self {
             Self::Single => Vec::new(),
             Self::Cloud => vec![("select_sequential_consistency", "1")],
@@ -143,6 +142,12 @@ impl Server {
             has_deduplicate_insert,
             identity,
         })
+    }
+
+    /// Sent with every request.
+    pub fn settings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let of_release = self.has_deduplicate_insert.then(|| ("deduplicate_insert", "disable".to_owned()));
+        self.topology.settings().into_iter().chain(of_release)
     }
 
     /// Whether what was written through one can be read through the other.

@@ -14,6 +14,9 @@ use crate::reader::{Reader, little_endian};
 /// A row's cells, for slow paths.
 pub type Row = Vec<Option<Vec<u8>>>;
 
+/// How many rows to convert together. So many, with their cells, stay in the processor's cache.
+pub const ROWS_AT_ONCE: usize = 128;
+
 const KEY_WIDTH: usize = size_of::<u32>();
 const ELEMENT_WIDTH: usize = size_of::<f32>();
 

@@ -1,12 +1,12 @@
 //! A text-protocol result, read a few rows at a time from the connection's buffer.
 
+use binhouse_model::block::ROWS_AT_ONCE;
+
 use crate::cursor::Cursor;
 use crate::wire::Wire;
 use crate::{Connection, Error, Result};
 
 const NULL: u8 = 0xfb;
-/// So many rows, with their cells, stay in the processor's cache.
-const ROWS_AT_ONCE: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ResultColumn {
@@ -58,13 +58,13 @@ impl<'a> ResultSet<'a> {
             State::Failed => return Err(Error::Closed),
         }
         let packets = &mut self.connection.wire.packets;
-        let (mut places, mut state) = (Vec::new(), State::Reading);
+        let (mut places, mut ended) = (Vec::new(), false);
         while places.len() < ROWS_AT_ONCE
             && let Some(place) = packets.next()?
         {
             match packets.get(place.clone()) {
                 packet if is_end(packet) => {
-                    state = State::Ended;
+                    ended = true;
                     break;
                 }
                 packet @ [0xff, ..] => {
@@ -77,8 +77,8 @@ impl<'a> ResultSet<'a> {
         }
         let rows = TextRows::new(places.into_iter().map(|place| packets.get(place)), self.columns.len())
             .ok_or_else(|| Error::damaged("a row does not fit its columns"))?;
-        let ended = matches!(state, State::Ended);
-        (self.state, self.connection.idle) = (state, ended);
+        self.state = if ended { State::Ended } else { State::Reading };
+        self.connection.idle = ended;
         Ok(match rows.cells.is_empty() {
             false => Next::Rows(rows),
             true if ended => Next::End,
@@ -141,7 +141,9 @@ impl<'a> TextRows<'a> {
                     _ => Some(rest.packed_bytes()?),
                 });
             }
-            rest.0.is_empty().then_some(())?;
+            if !rest.0.is_empty() {
+                return None;
+            }
         }
         Some(Self { cells, columns })
     }

@@ -173,9 +173,7 @@ impl Mender<'_> {
         let mut block = Block::new(&self.mirror.layout, &self.writer.context.hasher, true);
         for (row, short) in shortfalls {
             let change = if *short > 0 { RowChange::Insert(row, mended) } else { RowChange::Delete(row, retired) };
-            for _ in 0..short.unsigned_abs() {
-                block.record([change], &self.stamp.commit)?;
-            }
+            block.record(std::iter::repeat_n(change, short.unsigned_abs() as usize), &self.stamp.commit)?;
         }
         self.writer.write(self.table, self.mirror, block, Delivery::AtLeastOnce).await
     }

@@ -73,6 +73,16 @@ pub struct Rows<'a> {
 
 impl Change {
     #[inline]
+    pub fn has_before(self) -> bool {
+        self != Self::Insert
+    }
+
+    #[inline]
+    pub fn has_after(self) -> bool {
+        self != Self::Delete
+    }
+
+    #[inline]
     pub(super) fn of(kind: u8) -> Option<Self> {
         match kind {
             kind::WRITE_ROWS | kind::WRITE_ROWS_V1 => Some(Self::Insert),

@@ -1,5 +1,6 @@
 //! From binlog events to column blocks: transactions, the offset that gives versions, and the batch being gathered.
 
+mod images;
 mod route;
 mod rows;
 mod xa;
@@ -13,6 +14,7 @@ use binhouse_model::gtid::Gtid;
 use binhouse_model::schema::TableName;
 use binhouse_model::version::Offset;
 use binhouse_mysql::{Event, LogPosition, Rows, Statement};
+use images::Scratch;
 use route::{Mapping, Sink};
 use rustc_hash::FxHashMap;
 use xa::Held;
@@ -47,7 +49,7 @@ pub(crate) struct Stream {
     prepared: HashMap<String, Held>,
     /// The ids of the tables that the open transaction wrote.
     written: Vec<u64>,
-    scratch: rows::Scratch,
+    scratch: Scratch,
     /// Row changes read for mirrored tables.
     pub changes: u64,
 }
@@ -89,7 +91,7 @@ impl Stream {
             since: None,
             prepared: HashMap::new(),
             written: Vec::new(),
-            scratch: rows::Scratch::default(),
+            scratch: Scratch::default(),
             changes: 0,
         }
     }

@@ -2,89 +2,15 @@
 
 use std::time::Instant;
 
-use binhouse_clickhouse::{Block, Image, Layout, MirrorColumn, RowChange};
-use binhouse_model::block::{ColumnBuffer, Row};
-use binhouse_model::image::Cell;
-use binhouse_model::mapping::Mapped;
-use binhouse_model::table_map::TableMap;
-use binhouse_model::version::Origin;
-use binhouse_model::{DecodeError, Fidelity};
+use binhouse_clickhouse::Block;
 use binhouse_mysql::{Change, Rows};
 
 use super::Stream;
+use super::images::{Changed, Changes};
 use super::route::{Reference, Route};
 use crate::cascade::Leads;
 use crate::error::Result;
 use crate::state::{Tables, Trouble};
-
-/// So many rows, with their cells, stay in the processor's cache.
-const ROWS_AT_ONCE: usize = 128;
-
-/// The cells of the images before and after some changes. The buffers are used again and again.
-#[derive(Default)]
-pub(super) struct Scratch(Vec<[Vec<Cell>; 2]>);
-
-impl Scratch {
-    /// Finds the cells of the next few changes, and moves `at` past them.
-    fn split(&mut self, map: &TableMap, rows: Rows<'_>, at: &mut usize) -> Result<&[[Vec<Cell>; 2]], DecodeError> {
-        let mut count = 0;
-        while *at < rows.data.len() && count < ROWS_AT_ONCE {
-            if count == self.0.len() {
-                self.0.push(Default::default());
-            }
-            let (start, [before, after]) = (*at, &mut self.0[count]);
-            if rows.change != Change::Insert {
-                *at = map.split(rows.data, *at, rows.before_present, before)?;
-            }
-            if rows.change != Change::Delete {
-                *at = map.split(rows.data, *at, rows.after_present, after)?;
-            }
-            if *at == start {
-                return Err(DecodeError::Truncated);
-            }
-            count += 1;
-        }
-        Ok(&self.0[..count])
-    }
-}
-
-#[derive(Clone, Copy)]
-struct RowImage<'a> {
-    map: &'a TableMap,
-    data: &'a [u8],
-    cells: &'a [Cell],
-}
-
-impl Image for RowImage<'_> {
-    #[inline]
-    fn convert(&self, _: usize, column: &MirrorColumn, out: &mut ColumnBuffer) -> Result<Fidelity, DecodeError> {
-        self.map.push(column.at, self.cells[column.at].bytes(self.data), out)
-    }
-}
-
-impl RowImage<'_> {
-    /// Bytes are compared, so `abc` to `ABC` is a change.
-    #[inline]
-    fn differs(&self, after: &Self, at: usize) -> bool {
-        !after.cells[at].is_absent()
-            && (self.cells[at].is_absent() || self.cells[at].bytes(self.data) != after.cells[at].bytes(after.data))
-    }
-
-    /// These columns' values, each taken from `earlier` if this image leaves it out. None if both do.
-    fn values(&self, earlier: Option<&Self>, columns: impl Iterator<Item = usize>) -> Option<Row> {
-        let value = |at: usize| {
-            let cell = [Some(self), earlier]
-                .into_iter()
-                .flatten()
-                .map(|image| image.cells[at])
-                .find(|cell| !cell.is_absent())?;
-            let mut buffer = ColumnBuffer::new(Mapped::of(&self.map.columns[at]).plain());
-            self.map.push(at, cell.bytes(self.data), &mut buffer).ok()?;
-            buffer.cells().next().map(|cell| cell.map(<[u8]>::to_vec))
-        };
-        columns.map(value).collect()
-    }
-}
 
 /// What could not be followed row by row.
 #[derive(Default)]
@@ -132,7 +58,7 @@ impl Stream {
 
     fn decode_images(&mut self, route: &Route, rows: Rows<'_>) -> Result<Gaps> {
         let map = &route.map;
-        let (has_before, has_after) = (rows.change != Change::Insert, rows.change != Change::Delete);
+        let (has_before, has_after) = (rows.change.has_before(), rows.change.has_after());
         let complete = (!has_before || map.is_complete(rows.before_present))
             && (!has_after || map.is_complete(rows.after_present));
         let mut completed = Vec::new();
@@ -147,53 +73,30 @@ impl Stream {
         if route.needs_gtid && self.commit.gtid.is_empty() {
             self.commit.gtid = self.gtid().map(|gtid| gtid.to_string()).unwrap_or_default();
         }
-        let cascades = !route.references.is_empty() && self.hides_cascades();
+        let references = if self.hides_cascades() { &route.references[..] } else { &[] };
         let Self { scratch, sinks, leads, commit, context, .. } = self;
-        let (mut gaps, mut at, mut count) = (Gaps { own_rows: data.is_empty(), children: false }, 0, 0);
-        // Each image takes the next offset.
-        let (first, images_per_change) = (self.offset, u64::from(has_before) + u64::from(has_after));
-        let version = |image: u64| first.plus(image).version(Origin::Streamed);
-        while at < data.len() {
-            let split = scratch.split(map, Rows { data, ..rows }, &mut at)?;
-            let images = split.iter().map(|[before, after]| {
-                let image = |cells| RowImage { map, data, cells };
-                (has_before.then(|| image(before)), has_after.then(|| image(after)))
-            });
+        let (mut gaps, mut count) = (Gaps { own_rows: data.is_empty(), children: false }, 0);
+        let mut changes = Changes::new(map, Rows { data, ..rows }, self.offset, scratch);
+        while let Some(few) = changes.next_few()? {
+            count += few.len() as u64;
             for &sink in &route.sinks {
                 let sink = &mut sinks[sink];
                 let layout = &sink.mirror.layout;
-                if !complete {
-                    for key in images.clone().flat_map(|(before, after)| keys(layout, before, after)) {
+                if complete {
+                    let new = || Block::new(layout, &context.hasher, sink.with_history);
+                    let block = sink.block.get_or_insert_with(new);
+                    block.record(few.clone().map(|changed| changed.in_mirror(layout)), commit)?;
+                } else {
+                    for key in few.clone().flat_map(|changed| changed.keys(layout)) {
                         key.map_or_else(|| gaps.own_rows = true, |key| leads.add_key(&sink.table, key));
                     }
-                    continue;
-                }
-                let changes = images.clone().zip(count + 1..).filter_map(|((before, after), number)| {
-                    let last = number * images_per_change;
-                    Some(match (before, after) {
-                        (Some(before), Some(after)) => RowChange::Update {
-                            before: (before, version(last - 1)),
-                            after: (after, version(last)),
-                            moved: layout.is_keyless()
-                                || layout.identity.iter().any(|&at| before.differs(&after, layout.columns[at].at)),
-                        },
-                        (Some(before), None) => RowChange::Delete(before, version(last)),
-                        (None, after) => RowChange::Insert(after?, version(last)),
-                    })
-                });
-                sink.block
-                    .get_or_insert_with(|| Block::new(layout, &context.hasher, sink.with_history))
-                    .record(changes, commit)?;
-            }
-            if cascades {
-                for (before, after) in images {
-                    for reference in &route.references {
-                        gaps.children |=
-                            reference.note(before.as_ref(), after.as_ref(), rows.checks_foreign_keys, leads).is_none();
-                    }
                 }
             }
-            count += split.len() as u64;
+            for changed in few {
+                for reference in references {
+                    gaps.children |= reference.note(changed, rows.checks_foreign_keys, leads).is_none();
+                }
+            }
         }
         if let Some(counters) = &route.counters {
             counters[usize::from(has_before) + usize::from(!has_after)].increment(count);
@@ -216,35 +119,15 @@ impl Stream {
     }
 }
 
-/// The key of each image of a change that was logged in part. None where it was left out.
-fn keys(
-    layout: &Layout,
-    before: Option<RowImage>,
-    after: Option<RowImage>,
-) -> impl Iterator<Item = Option<Row>> + use<> {
-    let columns = || layout.key.iter().map(|&at| layout.columns[at].at);
-    let keys = [
-        before.map(|before| before.values(None, columns())),
-        after.map(|after| after.values(before.as_ref(), columns())),
-    ];
-    keys.into_iter().flatten().map(|key| key.filter(|key| !key.is_empty()))
-}
-
 impl Reference {
     /// Notes what a parent's change may have done to its children. None if that cannot be told.
-    fn note(
-        &self,
-        before: Option<&RowImage>,
-        after: Option<&RowImage>,
-        checked: bool,
-        leads: &mut Leads,
-    ) -> Option<()> {
+    fn note(&self, changed: Changed, checked: bool, leads: &mut Leads) -> Option<()> {
         let (edge, columns) = (&self.edge, || self.columns.iter().copied());
         let overwrites = edge.parent_is_child && leads.has_cascades();
         if overwrites && edge.chained {
             return None;
         }
-        let (old, new) = match (before, after) {
+        let (old, new) = match (&changed.before(), &changed.after()) {
             (Some(before), None) if checked && edge.on_delete => (Some(before.values(None, columns())?), None),
             (Some(before), Some(after)) if columns().any(|at| before.differs(after, at)) => {
                 let new = after.values(Some(before), columns())?;
