@@ -2,7 +2,11 @@
 
 use crate::support::*;
 
-tests![sums_stay_right_and_a_view_can_be_refilled, a_rebuild_erases_tombstones_and_keeps_the_history];
+tests![
+    sums_stay_right_and_a_view_can_be_refilled,
+    a_rebuild_erases_tombstones_and_keeps_the_history,
+    a_long_query_on_a_replaced_mirror_holds_nothing_up
+];
 
 /// Runs the SQL under a heading of the page, and returns each statement's rows.
 fn follow(t: &Fixture, heading: &str) -> Vec<String> {
@@ -69,4 +73,32 @@ fn a_rebuild_erases_tombstones_and_keeps_the_history() {
     assert_eq!(follow(&t, "Old tombstones"), ["0"]);
     assert_eq!(t.ch("SELECT count() FROM system.tables WHERE database = '{db}' AND name LIKE '_binhouse%'"), "0");
     assert_mentions(&follow(&t, "Earlier states")[0], &["delete", "placed"]);
+}
+
+fn a_long_query_on_a_replaced_mirror_holds_nothing_up() {
+    let mut t = Fixture::new();
+    t.sql(plain_table("rebuilt", 9));
+    t.sql(plain_table("dropped", 9));
+    t.start();
+    t.converge();
+    let (clickhouse, before) = (t.clickhouse.clone(), t.table_uuid("rebuilt"));
+    let endless = "SELECT sleep(1) FROM system.numbers WHERE -number NOT IN (SELECT id FROM {db}.rebuilt) \
+        AND -number NOT IN (SELECT id FROM {db}.dropped) SETTINGS max_block_size = 1, log_comment = '{db}'";
+    let endless = endless.replace("{db}", &t.db);
+    let query = std::thread::spawn(move || clickhouse.sql(&endless).is_ok());
+    let ours = "Settings['log_comment'] = '{db}'";
+    let running = format!("SELECT count() FROM system.processes WHERE {ours} AND read_rows > 0");
+    t.await_ch(&running, "1");
+
+    t.sql("DROP TABLE dropped");
+    t.run(&["resync", "rebuilt"], 0);
+    t.await_while_running(|t| {
+        anyhow::ensure!(t.table_uuid("rebuilt") != before, "it is not replaced yet");
+        Ok(())
+    });
+    t.sql("DELETE FROM rebuilt WHERE id > 1");
+    t.converge();
+    assert_eq!(t.ch(&running), "1");
+    t.ch(format!("KILL QUERY WHERE {ours}"));
+    assert!(!query.join().unwrap());
 }

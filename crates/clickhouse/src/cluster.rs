@@ -86,7 +86,7 @@ impl Client {
             }
             let statement = match front {
                 Some((create, _)) => create.replacen("CREATE", "CREATE OR REPLACE", 1),
-                None => format!("DROP TABLE IF EXISTS {} SYNC", quote_table(name)),
+                None => format!("DROP TABLE IF EXISTS {}", quote_table(name)),
             };
             self.execute_at(url, &statement).await?;
         }

@@ -162,12 +162,13 @@ impl Client {
         self.define(&from.database, |on| format!("RENAME TABLE {} TO {}{on}", quote_table(from), quote_table(to))).await
     }
 
-    /// The caller has made sure that the table is ours.
+    /// The caller has made sure that the table is ours. ClickHouse deletes its files later: waiting for that, and so for
+    /// the queries that still read it, would hold up the stream.
     pub async fn drop_table(&self, name: &TableName) -> Result<()> {
         if self.storage(name).await?.table != *name {
-            self.define_storage(name, "DROP TABLE IF EXISTS", "SYNC").await?;
+            self.define_storage(name, "DROP TABLE IF EXISTS", "").await?;
         }
-        self.define(&name.database, |on| format!("DROP TABLE IF EXISTS {}{on} SYNC", quote_table(name))).await?;
+        self.define(&name.database, |on| format!("DROP TABLE IF EXISTS {}{on}", quote_table(name))).await?;
         self.publish(name).await
     }
 
@@ -183,7 +184,7 @@ impl Client {
         let view = crate::Mirror::view_name(name);
         if self.standing(&view).await?.is_some_and(|view| view.has_id(Label::VIEW)) {
             let quoted = quote_table(&view);
-            self.define_everywhere(&view.database, |on| format!("DROP VIEW IF EXISTS {quoted}{on} SYNC")).await?;
+            self.define_everywhere(&view.database, |on| format!("DROP VIEW IF EXISTS {quoted}{on}")).await?;
         }
         self.publish(name).await
     }
