@@ -11,6 +11,8 @@ use crate::events;
 use crate::lab::{DB, Lab, batches, mebibytes, milliseconds, numbers, print};
 
 const SAMPLE_LIMIT: Duration = Duration::from_mins(1);
+/// One connection waits for the disk at each commit, and cannot reach 1,000 a second.
+const WRITERS: usize = 4;
 
 struct Probe<'a> {
     lab: &'a Lab,
@@ -29,10 +31,11 @@ pub fn run(lab: &Lab) -> Result<()> {
     summarize("idle", (0..count).map(|_| probe.sample(200)).collect::<Result<_>>()?);
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
-        let writer = scope.spawn(|| write_steadily(lab, &done));
+        let writers = [(); WRITERS].map(|()| scope.spawn(|| write_steadily(lab, &done)));
         let result = probe.under_writes(count);
         done.store(true, Ordering::Relaxed);
-        print("rate reached", format!("{:.0} transactions/s", writer.join().map_err(|_| anyhow!("a panic"))??));
+        let rates = writers.into_iter().map(|writer| writer.join().map_err(|_| anyhow!("a panic"))?);
+        print("rate reached", format!("{:.0} transactions/s", rates.sum::<Result<f64>>()?));
         result
     })?;
     print("peak memory", mebibytes(pipeline.usage()?.peak_rss));
@@ -44,11 +47,13 @@ impl Probe<'_> {
     fn under_writes(&mut self, count: u64) -> Result<()> {
         summarize("at 1,000 transactions/s", (0..count).map(|_| self.sample(40)).collect::<Result<_>>()?);
         let lab = self.lab;
-        let before = table_uuid(lab, "events")?;
-        lab.binhouse.succeed(&["resync", "events"])?;
-        let mut samples = vec![self.sample(40)?];
-        while table_uuid(lab, "events")? == before {
-            samples.push(self.sample(40)?);
+        let mut samples = Vec::new();
+        while (samples.len() as u64) < count {
+            let before = table_uuid(lab, "events")?;
+            lab.binhouse.succeed(&["resync", "events"])?;
+            while table_uuid(lab, "events")? == before {
+                samples.push(self.sample(40)?);
+            }
         }
         summarize("the same, while another table loads", samples);
         Ok(())
@@ -68,14 +73,14 @@ impl Probe<'_> {
     }
 }
 
-/// Returns the transactions a second that it reached.
+/// Writes its share of 1,000 transactions a second. Returns how many it reached.
 fn write_steadily(lab: &Lab, done: &AtomicBool) -> Result<f64> {
     let (mut session, script) = (lab.mysql.session(DB)?, "INSERT INTO ticks (n) VALUES (1);".repeat(5));
     let (since, mut written) = (Instant::now(), 0);
     while !done.load(Ordering::Relaxed) {
         session.sql(&script)?;
         written += 5;
-        thread::sleep(Duration::from_millis(written).saturating_sub(since.elapsed()));
+        thread::sleep(Duration::from_millis(written * WRITERS as u64).saturating_sub(since.elapsed()));
     }
     Ok(written as f64 / since.elapsed().as_secs_f64())
 }
@@ -98,7 +103,8 @@ fn bare_inserts(lab: &Lab, count: u64) -> Result<()> {
 fn summarize(label: &str, mut samples: Vec<Duration>) {
     samples.sort();
     let percentile = |rank: usize| milliseconds(samples[(samples.len() * rank).div_ceil(100) - 1]);
-    print(label, format!("median {}, p99 {} ({} samples)", percentile(50), percentile(99), samples.len()));
+    let [median, p99, slowest] = [50, 99, 100].map(percentile);
+    print(label, format!("median {median}, p99 {p99}, slowest {slowest} ({} samples)", samples.len()));
 }
 
 fn table_uuid(lab: &Lab, table: &str) -> Result<String> {
