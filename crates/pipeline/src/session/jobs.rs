@@ -170,7 +170,16 @@ impl Session {
         });
     }
 
-    pub(super) fn hear(&mut self, message: Message) -> Result<()> {
+    /// Hears the messages that wait too, so that jobs which end together share a pause.
+    pub(super) fn hear_all(&mut self, first: Message) -> Result<()> {
+        self.hear(first)?;
+        while let Ok(message) = self.reports.try_recv() {
+            self.hear(message)?;
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, message: Message) -> Result<()> {
         let (name, id, report) = match message {
             Message::Job { table, job, report } => (table, job, report),
             Message::Patrol(found) => return self.patrolled(*found?),

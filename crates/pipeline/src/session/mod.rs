@@ -120,7 +120,7 @@ impl Session {
                 biased;
                 flushed = outcome(&mut self.flush) => self.flushed(flushed?),
                 saved = outcome(&mut self.save) => saved?,
-                Some(message) = self.reports.recv() => self.hear(message)?,
+                Some(message) = self.reports.recv() => self.hear_all(message)?,
                 lost = &mut self.keeper => return Err(lost?),
                 // What is buffered is read on after a look at the other branches.
                 () = tokio::task::yield_now(), if has_room && !drained => {}
