@@ -11,6 +11,10 @@ use crate::error::Result;
 use crate::sql::{list, quote_name, quote_table, quote_text};
 use crate::topology::Topology;
 
+/// ClickHouse removes a table's merged parts about twice a minute. Above this many it takes a crowd of threads, and the
+/// table's inserts stall. A busy stream leaves some 1,000; a slow disk that falls behind still gets the threads.
+const SERIAL_REMOVAL: (&str, &str) = ("concurrent_part_removal_threshold", "2000");
+
 /// A table to create.
 pub(crate) struct Blueprint {
     pub name: TableName,
@@ -32,12 +36,14 @@ impl Blueprint {
     /// All of CREATE TABLE that follows the name. `on` is the ON CLUSTER clause.
     pub fn definition(&self, topology: &Topology, on: &str) -> String {
         let value = |text: &str| if text.parse::<i128>().is_ok() { text.to_owned() } else { quote_text(text) };
+        let mut settings = BTreeMap::from_iter((*topology != Topology::Cloud).then_some(SERIAL_REMOVAL));
+        settings.extend(self.settings.iter().map(|(setting, text)| (setting.as_str(), text.as_str())));
         format!(
             "(\n    {}\n) ENGINE = {}\n{}\nSETTINGS {}\nCOMMENT {}",
             [&self.columns[..], &self.indexes].concat().join(",\n    "),
             self.engine(topology, on),
             self.clauses,
-            list(self.settings.iter().map(|(setting, text)| format!("{setting} = {}", value(text)))),
+            list(settings.iter().map(|(setting, text)| format!("{setting} = {}", value(text)))),
             self.comment,
         )
     }
@@ -187,5 +193,31 @@ impl Client {
             self.define_everywhere(&view.database, |on| format!("DROP VIEW IF EXISTS {quoted}{on}")).await?;
         }
         self.publish(name).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_removed_serially_unless_the_config_or_the_cloud_decides() {
+        let settings = |topology: Topology, configured: &[(&str, &str)]| {
+            let table = Blueprint {
+                name: TableName::new("shop", "orders"),
+                if_missing: false,
+                columns: Vec::new(),
+                indexes: Vec::new(),
+                engine: ("MergeTree", &[]),
+                clauses: String::new(),
+                settings: configured.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+                comment: String::new(),
+                shard_by: Vec::new(),
+            };
+            crate::sql::clause(&table.definition(&topology, ""), "SETTINGS", &["COMMENT"]).map(String::from).unwrap()
+        };
+        assert_eq!(settings(Topology::Single, &[]), "concurrent_part_removal_threshold = 2000");
+        assert_eq!(settings(Topology::Single, &[(SERIAL_REMOVAL.0, "5")]), "concurrent_part_removal_threshold = 5");
+        assert_eq!(settings(Topology::Cloud, &[("index_granularity", "8")]), "index_granularity = 8");
     }
 }
